@@ -131,20 +131,8 @@ MPROF_INLINE void mprof_combine_run(const mprof_pairs *s, const void *a, const v
 
 MPROF_INLINE void mprof_combine(const mprof_pairs *s, const mprof_call *call, int operation,
                                 int is_scaled, int type, int other_type, int out_type) {
-    const int32_t *a = s->steps, *b = s->other_steps;
-    int8_t *output = call->output;
-    MPROF_ROLLED
-    for (int32_t i = 0; i < s->sizes[0]; i++) {
-        MPROF_ROLLED
-        for (int32_t j = 0; j < s->sizes[1]; j++) {
-            MPROF_ROLLED
-            for (int32_t k = 0; k < s->sizes[2]; k++, output += s->sizes[3] * mprof_width(out_type))
-                mprof_combine_run(
-                    s, call->input + (i * a[0] + j * a[1] + k * a[2]) * mprof_width(type),
-                    call->other + (i * b[0] + j * b[1] + k * b[2]) * mprof_width(other_type),
-                    output, operation, is_scaled, type, other_type, out_type);
-        }
-    }
+    MPROF_BY_RUNS(s, call, mprof_width(type), mprof_width(other_type), mprof_width(out_type),
+                  mprof_combine_run, operation, is_scaled, type, other_type, out_type);
 }
 
 #endif

@@ -58,13 +58,13 @@ MPROF_INLINE void mprof_dsp_sums_as(int form, const mprof_pairs *s, const int32_
     }
 }
 
-MPROF_INLINE void mprof_dsp_sums(const mprof_pairs *s, const int32_t *table, const int8_t *a,
-                                 const int8_t *b, int8_t *output) {
+MPROF_INLINE void mprof_dsp_sums(const mprof_pairs *s, const int8_t *a, const int8_t *b,
+                                 int8_t *output, const int32_t *table) {
     MPROF_BY_FORM(s->range.form, mprof_dsp_sums_as, s, table, a, b, output);
 }
 
 MPROF_INLINE void mprof_dsp_add(const mprof_pairs *s, const mprof_call *call) {
-    mprof_broadcast(s, call, mprof_dsp_sums);
+    MPROF_BY_RUNS(s, call, 1, 1, 1, mprof_dsp_sums, call->table);
 }
 
 /* In each byte, `then` where a >= b, and `otherwise` elsewhere. */

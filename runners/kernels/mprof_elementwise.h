@@ -15,29 +15,27 @@ typedef struct {
     mprof_factor input_factor, other_factor;
 } mprof_pairs;
 
-/* Combines two runs along the last axis. */
-typedef void mprof_combiner(const mprof_pairs *s, const int32_t *table, const int8_t *a,
-                            const int8_t *b, int8_t *output);
-
-MPROF_INLINE void mprof_broadcast(const mprof_pairs *s, const mprof_call *call,
-                                  mprof_combiner *combiner) {
-    const int32_t *a = s->steps, *b = s->other_steps;
-    int8_t *output = call->output;
-    MPROF_ROLLED
-    for (int32_t i = 0; i < s->sizes[0]; i++) {
-        MPROF_ROLLED
-        for (int32_t j = 0; j < s->sizes[1]; j++) {
-            MPROF_ROLLED
-            for (int32_t k = 0; k < s->sizes[2]; k++, output += s->sizes[3])
-                combiner(s, call->table, call->input + i * a[0] + j * a[1] + k * a[2],
-                         call->other + i * b[0] + j * b[1] + k * b[2], output);
-        }
-    }
-}
+/* Calls a function on each two runs along the last axis. The widths are an element's bytes. */
+#define MPROF_BY_RUNS(s, call, width, other_width, out_width, function, ...)                       \
+    do {                                                                                           \
+        const int32_t *a = s->steps, *b = s->other_steps;                                          \
+        int8_t *output = call->output;                                                             \
+        MPROF_ROLLED                                                                               \
+        for (int32_t i = 0; i < s->sizes[0]; i++) {                                                \
+            MPROF_ROLLED                                                                           \
+            for (int32_t j = 0; j < s->sizes[1]; j++) {                                            \
+                MPROF_ROLLED                                                                       \
+                for (int32_t k = 0; k < s->sizes[2]; k++, output += s->sizes[3] * (out_width))     \
+                    function(s, call->input + (i * a[0] + j * a[1] + k * a[2]) * (width),          \
+                             call->other + (i * b[0] + j * b[1] + k * b[2]) * (other_width),       \
+                             output, __VA_ARGS__);                                                 \
+            }                                                                                      \
+        }                                                                                          \
+    } while (0)
 
 /* `table` has each byte of one input on the scale of the sum, and then each of the other. */
-MPROF_INLINE void mprof_sums(const mprof_pairs *s, const int32_t *table, const int8_t *a,
-                             const int8_t *b, int8_t *output) {
+MPROF_INLINE void mprof_sums(const mprof_pairs *s, const int8_t *a, const int8_t *b,
+                             int8_t *output, const int32_t *table) {
     const int32_t count = s->sizes[3], a_step = s->steps[3], b_step = s->other_steps[3];
     const mprof_factor factor = s->factor;
     const mprof_range range = s->range;
@@ -48,8 +46,8 @@ MPROF_INLINE void mprof_sums(const mprof_pairs *s, const int32_t *table, const i
     }
 }
 
-MPROF_INLINE void mprof_products(const mprof_pairs *s, const int32_t *table, const int8_t *a,
-                                 const int8_t *b, int8_t *output) {
+MPROF_INLINE void mprof_products(const mprof_pairs *s, const int8_t *a, const int8_t *b,
+                                 int8_t *output, const int32_t *table) {
     const int32_t count = s->sizes[3], a_step = s->steps[3], b_step = s->other_steps[3];
     const int32_t a_zero = s->input_zero, b_zero = s->other_zero;
     const mprof_factor factor = s->factor;
@@ -62,11 +60,11 @@ MPROF_INLINE void mprof_products(const mprof_pairs *s, const int32_t *table, con
 }
 
 MPROF_INLINE void mprof_add(const mprof_pairs *s, const mprof_call *call) {
-    mprof_broadcast(s, call, mprof_sums);
+    MPROF_BY_RUNS(s, call, 1, 1, 1, mprof_sums, call->table);
 }
 
 MPROF_INLINE void mprof_multiply(const mprof_pairs *s, const mprof_call *call) {
-    mprof_broadcast(s, call, mprof_products);
+    MPROF_BY_RUNS(s, call, 1, 1, 1, mprof_products, call->table);
 }
 
 #endif

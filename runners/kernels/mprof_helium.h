@@ -99,8 +99,8 @@ MPROF_INLINE void mprof_helium_depthwise(const mprof_window *s, const mprof_call
 }
 
 /* For inputs that are not broadcast along the last axis. */
-MPROF_INLINE void mprof_helium_sums(const mprof_pairs *s, const int32_t *table, const int8_t *a,
-                                    const int8_t *b, int8_t *output) {
+MPROF_INLINE void mprof_helium_sums(const mprof_pairs *s, const int8_t *a, const int8_t *b,
+                                    int8_t *output, const int32_t *table) {
     const int32x4_t multipliers = vdupq_n_s32(s->factor.multiplier);
     const int32x4_t shifts = vdupq_n_s32(s->factor.shift);
     const mprof_range range = s->range;
@@ -116,7 +116,7 @@ MPROF_INLINE void mprof_helium_sums(const mprof_pairs *s, const int32_t *table, 
 }
 
 MPROF_INLINE void mprof_helium_add(const mprof_pairs *s, const mprof_call *call) {
-    mprof_broadcast(s, call, mprof_helium_sums);
+    MPROF_BY_RUNS(s, call, 1, 1, 1, mprof_helium_sums, call->table);
 }
 
 static inline void mprof_helium_maxima(const mprof_window *s, const int8_t *corner, int32_t rows,
