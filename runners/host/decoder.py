@@ -30,8 +30,8 @@ class Decoder:
         self._feeds = [_for_accelerator(feed, job) for feed in job.feeds]
         self._encoder = sessions.get("encoder")
         self._buffers = {f.name: self._zeros(f) for f in self._feeds if f.role == "shared"}
-        self._first = _Call(sessions.get("first", sessions["decoder"]), self._feeds, job, True)
-        self._later = _Call(sessions["decoder"], self._feeds, job, False)
+        self._first = _Call(sessions.get("first", sessions["decoder"]), self._feeds, True)
+        self._later = _Call(sessions["decoder"], self._feeds, False)
         for call in (self._first, self._later):
             call.share(self._buffers)
         self._values: dict[str, Any] = {}
@@ -105,7 +105,7 @@ class Decoder:
 class _Call:
     """What a session takes and gives: in the call that starts a sequence, or in a later one."""
 
-    def __init__(self, session: Any, feeds: list[Feed], job: Job, is_first: bool) -> None:
+    def __init__(self, session: Any, feeds: list[Feed], is_first: bool) -> None:
         self.session, self.binding = session, session.io_binding()
         inputs = {port.name for port in session.get_inputs()}
         outputs = {port.name for port in session.get_outputs()}

@@ -41,8 +41,7 @@ class Engine:
         # The public way to run a signature resizes, allocates and copies on every call.
         native = self._interpreter._interpreter
         if job.signature is None:
-            self._subgraph = 0
-            inputs, self._outputs = native.InputIndices().tolist(), native.OutputIndices().tolist()
+            self._subgraph, inputs = 0, native.InputIndices().tolist()
         else:
             self._subgraph = native.GetSubgraphIndexFromSignature(job.signature)
             signature = native.GetSignatureDefs()[job.signature]
@@ -59,10 +58,10 @@ class Engine:
         native.AllocateTensors(self._subgraph)
         self._inputs = inputs
         self._copy_in(self._arrays)
-        if self._subgraph:
-            return partial(native.Invoke, self._subgraph)
-        invoke: Callable[[], object] = self._interpreter.invoke
-        return invoke
+        self._invoke: Callable[[], object] = (
+            partial(native.Invoke, self._subgraph) if self._subgraph else self._interpreter.invoke
+        )
+        return self._invoke
 
     def finish(self) -> dict[str, object]:
         """Report the nodes that an external delegate took. Only the main subgraph is visible."""
@@ -95,10 +94,7 @@ class Engine:
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Run on other inputs."""
         self._copy_in(arrays)
-        if self._subgraph:
-            self._interpreter._interpreter.Invoke(self._subgraph)
-        else:
-            self._interpreter.invoke()
+        self._invoke()
         return self.outputs()
 
     def _copy_in(self, arrays: Sequence[Array]) -> None:

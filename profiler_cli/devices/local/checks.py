@@ -1,6 +1,5 @@
 """What `mprof doctor` checks on this machine."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from profiler_cli.core.runtimes import why_missing
 from profiler_cli.devices.driver import HealthCheck
+from profiler_cli.devices.local.machine import runner_environment
 
 _BUSY_PERCENT = 20
 
@@ -35,7 +35,7 @@ def _check_import(package: str, module: str) -> HealthCheck:
     code = f"import {module}; print({module.partition('.')[0]}.__version__)"
     finished = subprocess.run(
         [sys.executable, "-P", "-c", code],
-        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+        env=runner_environment(),
         capture_output=True,
         text=True,
         errors="replace",

@@ -226,8 +226,8 @@ class BoardSession(Session):
             if not is_ahead and 1.25 * board_s + serial_s >= host_s:
                 return self._clock.times(times_ns, self._timeout_s)
         raise BoardError(
-            f"The board counted {board_s:.3g} s while {host_s:.3g} s passed on this machine, so its "
-            f"times would be too {'high' if is_ahead else 'low'}. Check its clock rate in "
+            f"The board counted {board_s:.3g} s while {host_s:.3g} s passed on this machine, so "
+            f"its times would be too {'high' if is_ahead else 'low'}. Check its clock rate in "
             f"{self._spec.path}."
         )
 

@@ -146,14 +146,13 @@ class BoardSpec:
         needs: dict[str, object] = {}
         if self.is_simulated and (obstacle := self.simulator_obstacle):
             raise InputError(f"--emulate cannot run {self.name}: {obstacle}. {self._what_works}")
-        if board.protocol is None and not (board.build or board.image):
+        if board.protocol is None and (board.build or board.image):
+            needs = {"protocol": None}
+        elif board.protocol is None:
             self._require_compiler()
-        if board.protocol is None:
             needs = {"clusters": hardware.clusters, "ram": hardware.ram_bytes}
             needs |= {"flash under hardware": hardware.flash_bytes, "uart": board.uart}
             needs |= {"memory_map": board.memory_map}
-        if board.protocol is None and (board.build or board.image):
-            needs = {"protocol": None}
         if board.qemu and (board.port or board.flash or board.adb_host):
             raise InputError(
                 f"{self.path}: {self.name} is emulated, so it has no port, flash command or host. "

@@ -1,7 +1,6 @@
 """Get a model's outputs from the real TFLite Micro interpreter, in the `tflite-micro` wheel."""
 
 import json
-import os
 import platform
 import re
 import subprocess
@@ -21,6 +20,7 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.local.machine import runner_environment
 from profiler_cli.graph.ir.model import Model
 
 Array = NDArray[Any]
@@ -90,7 +90,7 @@ def _run_worker(job: object) -> str | None:
             [sys.executable, "-P", str(RUNNERS / "micro" / "outputs.py")],
             input=json.dumps(job).encode(),
             capture_output=True,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=runner_environment(),
             timeout=_TIME_LIMIT_S,
         )
     except subprocess.TimeoutExpired:

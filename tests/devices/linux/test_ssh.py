@@ -297,6 +297,7 @@ def test_no_room_is_made_while_another_computer_needs_its_files(link, monkeypatc
         other.connect(0)
         files = [put(other, "a"), put(link, "b"), put(other, "c")]
         assert [file.exists() for file in files] == [True, True, True]
+    wait_until(lambda: not link.has_other_users())
     files.append(put(link, "d"))
     assert [file.exists() for file in files] == [False, False, False, True]
 

@@ -8,9 +8,7 @@ from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import c_name, require
 from profiler_cli.devices.mcu.codegen.fixed_point import (
     ONE,
-    QuantizedMultiplier,
     exp_negative,
-    nearest,
     quantize_multiplier,
     to_float32,
 )
@@ -75,9 +73,8 @@ def _byte_powers(scale: float) -> _Constants:
     """A byte has 256 possible distances from the largest, so exp is a table."""
     real = min(scale * 2 ** (31 - _INTEGER_BITS), ONE)
     require(real > 1, "whose scaled input is almost zero, as untrained weights can leave it")
-    fraction, shift = math.frexp(real)
-    factor = QuantizedMultiplier(nearest(fraction * 2**31), shift)
-    factor = QuantizedMultiplier(2**30, shift + 1) if factor.multiplier > ONE else factor
+    half = quantize_multiplier(real / 2)  # the whole may be more than that function takes
+    factor = half._replace(shift=half.shift + 1)
     radius = (2**_INTEGER_BITS - 1) << (31 - _INTEGER_BITS) >> factor.shift
     powers = [
         exp_negative(-factor.times(-d), _INTEGER_BITS) if d <= radius else 0 for d in range(256)
