@@ -50,10 +50,8 @@ def verify_conversion(
     `float_path` is that model before it was quantized.
     """
     if source.variant.defers_proof:
-        mappings, original = (
-            source.read_converted(path).input_mappings,
-            _original(source, is_counted),
-        )
+        mappings = source.read_converted(path).input_mappings
+        original = _original(source, is_counted)
         return result.Verification(original, None, mappings, (), source.unmatched, ())
     reference = source.for_verifying()
     samples, data = reference.verification_inputs
@@ -98,7 +96,7 @@ def verify_conversion(
         distances = _with_centred_logits(reference.model, pairs, distances)
     r2, r2_output = min(_r2_by_output(pairs, distances, ranks, may_vary), default=(0.0, None))
     drift = _over_many_steps(reference, converted, float_path, executor)
-    r2, r2_output = min((r2, r2_output), *drift, key=itemgetter(0)) if drift else (r2, r2_output)
+    r2, r2_output = min([(r2, r2_output), *drift], key=itemgetter(0))
     proof = Proof(
         samples=len(samples),
         data=data,

@@ -11,13 +11,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..job import Job, Reply
-from .tflite_network import model_bytes, read_model
+from .tflite_network import model_bytes, operator_type, read_model
 
-_CODES = schema.BuiltinOperator
-_WEIGHTED = {
-    *(_CODES.BATCH_MATMUL, _CODES.CONV_2D, _CODES.CONV_3D, _CODES.DEPTHWISE_CONV_2D),
-    *(_CODES.EMBEDDING_LOOKUP, _CODES.FULLY_CONNECTED, _CODES.GATHER, _CODES.TRANSPOSE_CONV),
-}
+_WEIGHTED = (
+    *("BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP"),
+    *("FULLY_CONNECTED", "GATHER", "TRANSPOSE_CONV"),
+)
 # The version of DEQUANTIZE that takes float16.
 _VERSION = 3
 
@@ -25,13 +24,11 @@ _VERSION = 3
 def convert(job: Job) -> Reply:
     """Write a copy of the job's source with float16 weights."""
     model = read_model(Path(job.source).read_bytes())
-    codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
-    model.operatorCodes.append(
-        schema.OperatorCodeT(_CODES.DEQUANTIZE, None, _VERSION, _CODES.DEQUANTIZE)
-    )
+    code = schema.BuiltinOperator.DEQUANTIZE
+    model.operatorCodes.append(schema.OperatorCodeT(code, None, _VERSION, code))
     halves, kept = dict[int, int](), list[str]()
     for graph in model.subgraphs:
-        weighted = [op for op in graph.operators if codes[op.opcodeIndex] in _WEIGHTED]
+        weighted = [op for op in graph.operators if operator_type(model, op) in _WEIGHTED]
         names = [graph.tensors[op.outputs[0]].name.decode(errors="replace") for op in weighted]
         kept += (name for name in names if name in job.keep_float)
         users = (op for op, name in zip(weighted, names, strict=True) if name not in job.keep_float)
