@@ -1,6 +1,5 @@
 """`mprof devices`."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,13 +11,13 @@ from profiler_cli.cli.flags import flag
 from profiler_cli.cli.listing import format_option, show_listing
 from profiler_cli.cli.messages import warn
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.commands.pipeline.find_devices import open_executors
 from profiler_cli.core.errors import listing
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.scheduler_address import Scheduler, checked
 from profiler_cli.core.units import format_bytes, format_cores, format_hertz
 from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
-from profiler_cli.devices.registry import discover_devices, find_devices
-from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.devices.registry import discover_devices
 from profiler_cli.report import cells
 from profiler_cli.report.document import (
     Block,
@@ -73,15 +72,21 @@ def clean(device: tuple[str, ...] | None) -> None:
       mprof devices clean
     """
     names = device or [info.name for info in discover_devices() if info.state == "ready"]
-    lines = []
-    with ProgressDisplay("Removing files") as display:
-        connection = ConnectionOptions(notify=display.notify)
-        for each in find_devices(names, connection):
-            if each.info.capabilities.keeps_files:
-                with contextlib.closing(each), DeviceExecutor(each, connection).lock():
-                    lines.append(f"Removed {format_bytes(each.clean())} from {each.info.name}.")
-    for line in lines or ["No phone or Linux machine is there to clean."]:
-        click.echo(printable(line))
+    lines: list[str] = []
+    try:
+        with (
+            ProgressDisplay("Removing files") as display,
+            open_executors(names, ConnectionOptions(notify=display.notify)) as executors,
+        ):
+            for executor in executors:
+                if (info := executor.device.info).capabilities.keeps_files:
+                    with executor.lock():
+                        removed = format_bytes(executor.device.clean())
+                    lines.append(f"Removed {removed} from {info.name}.")
+        lines = lines or ["No phone or Linux machine is there to clean."]
+    finally:
+        for line in lines:
+            click.echo(printable(line))
 
 
 def _offered(scheduler: Scheduler) -> list[DeviceInfo]:

@@ -1,6 +1,6 @@
 """Find devices among mprof's own drivers and those that other packages add."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
 
 from profiler_cli.core.errors import DeviceError, InputError, listing
@@ -8,15 +8,6 @@ from profiler_cli.devices.driver import ConnectionOptions, Device, DeviceInfo, D
 from profiler_cli.devices.local.driver import LocalDriver
 
 ENTRY_POINT_GROUP = "mprof.drivers"
-
-
-def find_devices(names: Iterable[str], connection: ConnectionOptions) -> list[Device]:
-    """Return the devices that `--device` names, each once."""
-    found: dict[str, Device] = {}
-    for name in names:
-        device = _find(name, connection)
-        found.setdefault(device.info.identity, device)
-    return list(found.values())
 
 
 def discover_devices(busy: Sequence[DeviceInfo] = ()) -> list[DeviceInfo]:
@@ -31,7 +22,8 @@ def diagnose() -> list[HealthCheck]:
     return [check for driver in _drivers(broken) for check in driver.diagnose()] + broken
 
 
-def _find(name: str, connection: ConnectionOptions) -> Device:
+def find_device(name: str, connection: ConnectionOptions) -> Device:
+    """Return the device that `--device` names."""
     if not name.strip():
         raise InputError('A device\'s name is empty. Run "mprof devices" to list the devices.')
     broken: list[HealthCheck] = []

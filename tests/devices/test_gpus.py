@@ -6,13 +6,23 @@ import numpy as np
 import pytest
 
 import profiler_cli
-from profiler_cli.devices.driver import AcceleratorOptions, ConnectionOptions, RequestedBackend
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.core.record import Target
+from profiler_cli.devices.driver import (
+    AcceleratorOptions,
+    ConnectionOptions,
+    RequestedBackend,
+    ResolvedBackend,
+)
+from profiler_cli.devices.local.session import LocalSession
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.registry import find_device
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.measure.accuracy.outputs import read_inputs, run_once
 from profiler_cli.measure.inputs.workload import make_workload
 from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.measure.timing.sections import reported_target
+from profiler_cli.measure.timing.warnings import accelerator_shortfall
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.gpus import ON_GPU, build_library
 from tests.support.language_models import decoder
@@ -46,7 +56,7 @@ def split_tflite():
 
 def outputs(path, device, request=None, **options):
     workload = make_workload(read_model(path, request or ShapeRequest()), {}, 0, Path())
-    (found,) = find_devices([device], ConnectionOptions())
+    found = find_device(device, ConnectionOptions())
     backend = found.place(
         workload.runtime,
         RequestedBackend(options=AcceleratorOptions(allow_software=True, **options)),
@@ -282,3 +292,10 @@ def test_a_graph_that_computes_shapes_is_sent_to_fit(lavapipe):
     assert 'Store them with "mprof fit MODEL -o fixed.tflite"' in result["error"]
     mprof("fit", "model.tflite", "-o", "fixed.tflite")
     assert results("profile", "fixed.tflite", *ON_GPU, *QUICK)[0]["latency"]
+
+
+def test_core_ml_is_never_known_to_have_left_the_cpu_nothing():
+    session = LocalSession(None, ResolvedBackend(None, "coreml", None, 1))
+    report = session.conclude(RunReport(status="ok", facts={"nodes": "3", "nodes_on_cpu": "0"}))
+    target = reported_target(Target("gpu", "onnxruntime", "coreml", 1, 1), report)
+    assert "this may be the CPU's time" in accelerator_shortfall(target)

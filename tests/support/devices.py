@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from profiler_cli.devices.driver import ConnectionOptions, RequestedBackend
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.registry import find_device
 from profiler_cli.devices.scenarios import OutputsScenario
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
@@ -14,8 +14,7 @@ from profiler_cli.measure.inputs.workload import make_workload
 
 
 def device_named(name):
-    (device,) = find_devices([name], ConnectionOptions(trust=True, wait_s=0))
-    return device
+    return find_device(name, ConnectionOptions(trust=True, wait_s=0))
 
 
 def workload_of(path, seed=0, **request):

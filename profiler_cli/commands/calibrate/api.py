@@ -51,7 +51,7 @@ from profiler_cli.devices.driver import (
     resolve_backend,
 )
 from profiler_cli.devices.local.machine import memory_bytes
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.registry import find_device
 from profiler_cli.graph.ir.model import Format
 from profiler_cli.measure.timing.executor import DeviceExecutor
 
@@ -155,7 +155,7 @@ class Calibrator:
         runs, hardware = list[CalibrationRun](), Hardware()
         try:
             with waiting_at_most(self.connection.wait_s):
-                (device,) = find_devices([name], self.connection)
+                device = find_device(name, self.connection)
                 if entry and entry.hardware and not device.info.capabilities.is_host:
                     hardware = entry.hardware
                 with contextlib.closing(device):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import split_lab_name
 from profiler_cli.devices.driver import ConnectionOptions
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.registry import find_device
 from profiler_cli.measure.timing.executor import DeviceExecutor
 
 Finder = Callable[[str], DeviceExecutor]
@@ -30,7 +30,7 @@ def open_finder(connection: ConnectionOptions) -> Iterator[Finder]:
                     f"{name} is a device of a lab. Add --scheduler, or for a Linux machine, write "
                     f"ssh:{name}."
                 )
-            (device,) = find_devices([name], connection)
+            device = find_device(name, connection)
             return DeviceExecutor(stack.enter_context(contextlib.closing(device)), connection)
 
         yield find

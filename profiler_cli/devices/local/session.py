@@ -122,5 +122,5 @@ class LocalSession(Session):
                 facts["cpu_nodes"] = " ".join(map(quote, dict.fromkeys(kinds)))
         if not self.backend.options.transfer and (why := _COPIES.get(facts.get("copies", "both"))):
             report.warnings.append(f"{name} {why}")
-        if name == "coreml":
-            report.warnings.append("Core ML may run some nodes on the CPU without reporting it.")
+        if name == "coreml" and facts.get("nodes_on_cpu") == "0":
+            del facts["nodes_on_cpu"]  # Core ML may itself use the CPU, and does not report that

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from profiler_cli.graph.ir.carry import name_stem, port_names
 from profiler_cli.graph.ir.families import VIEWS
-from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
+from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor, tensor_writers
 from profiler_cli.measure.inputs.random import Array
 
 _SCORES = re.compile("logit|score|prob|class|label|pred|softmax")
@@ -40,7 +40,7 @@ def holds_class_scores(model: Model, position: int) -> bool:
 
 def _last_nodes(graph: Graph, output: Tensor) -> Iterator[Node]:
     """Yield the nodes that lead to an output, last first, without views, biases and scales."""
-    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    writers = tensor_writers(graph.nodes)
     while node := writers.get(output):
         given = [tensor for tensor in node.inputs if tensor and tensor.role is Role.ACTIVATION]
         is_affine = node.op.lower() in ("add", "mul", "div") and len(given) == 1

@@ -13,7 +13,7 @@ from profiler_cli.core.progress import waiting_for
 from profiler_cli.core.units import split_lab_name
 from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
 from profiler_cli.devices.local.driver import is_local_name
-from profiler_cli.devices.registry import discover_devices, find_devices
+from profiler_cli.devices.registry import discover_devices, find_device
 from profiler_cli.measure.lab.client import JobLostError, LabClient, Unit
 from profiler_cli.measure.lab.messages import SLICE_S
 from profiler_cli.measure.timing.lock import is_locked
@@ -57,7 +57,7 @@ def offered(wanted: Sequence[str], found: Sequence[DeviceInfo]) -> tuple[DeviceI
 def _find(name: str) -> list[DeviceInfo]:
     """Look up a device by name. That runs none of its programs, so it needs no trust."""
     try:
-        (device,) = find_devices([name], ConnectionOptions(trust=True, wait_s=0))
+        device = find_device(name, ConnectionOptions(trust=True, wait_s=0))
     except DeviceError:
         return []
     with contextlib.closing(device):

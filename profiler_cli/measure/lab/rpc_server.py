@@ -22,7 +22,7 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.units import format_duration
 from profiler_cli.devices import driver
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.registry import find_device
 from profiler_cli.devices.scenarios import Scenario, TurnScenario
 from profiler_cli.measure.lab import file_cache, messages
 from profiler_cli.measure.lab.dask_settings import Worker, distributed
@@ -57,7 +57,7 @@ class DeviceService:
         """Take the lock that this machine's own commands take, and find the device."""
         if self._request.is_exclusive:
             self._stack.enter_context(device_lock(self._request.info, self._connection.notify))
-        (device,) = find_devices([self._request.name], self._connection)
+        device = find_device(self._request.name, self._connection)
         self._device = self._stack.enter_context(contextlib.closing(device))
         return device.info
 

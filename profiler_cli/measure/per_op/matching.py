@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from profiler_cli.graph.ir.families import BROADCASTING, BY_CHANNEL, READS_ONLY_SHAPE
-from profiler_cli.graph.ir.model import Graph, Node, Role, Tensor, is_complete
+from profiler_cli.graph.ir.model import Graph, Node, Role, Tensor, is_complete, tensor_writers
 
 #: A convolution or a matrix product. Runtimes turn either into the other.
 PRODUCT = "product"
@@ -116,7 +116,7 @@ class LayerGraph:
         self.layers = [node for node in graph.nodes if not node.folded]
         self.order = {node: position for position, node in enumerate(self.layers)}
         self.named = _unambiguous((node.name, node) for node in self.layers)
-        writers = {tensor: node for node in self.layers for tensor in node.outputs if tensor}
+        writers = tensor_writers(self.layers)
         self.writers_by_name = _unambiguous((tensor.name, node) for tensor, node in writers.items())
         #: The layers that each one reads, with None for the outside of the graph.
         self.before: dict[Node, list[Node | None]] = {}

@@ -184,4 +184,4 @@ def _importance(cost: LayerCost) -> tuple[bool, int, int]:
 
 
 def _bytes(tensors: set[Tensor], cost: LayerCost) -> int:
-    return sum(tensor.nbytes or 0 for tensor in tensors) * (cost.repeats or 1)
+    return sum(tensor.nbytes or 0 for tensor in tensors) * cost.passes

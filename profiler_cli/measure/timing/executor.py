@@ -17,7 +17,7 @@ from profiler_cli.core.progress import Notify, waiting_for
 from profiler_cli.core.record import UNDER_VOLTAGE, Conditions, Target
 from profiler_cli.devices import driver
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.registry import find_device
 from profiler_cli.devices.scenarios import DatasetScenario, Scenario, TurnScenario
 from profiler_cli.measure.timing.lock import device_lock
 
@@ -127,7 +127,7 @@ class DeviceExecutor:
 def this_machine(notify: Notify) -> DeviceExecutor:
     """Return an executor for the CPU that mprof runs on."""
     connection = driver.ConnectionOptions(notify=notify)
-    (device,) = find_devices(["cpu"], connection)
+    device = find_device("cpu", connection)
     return DeviceExecutor(device, connection)
 
 

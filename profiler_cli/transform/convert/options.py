@@ -11,6 +11,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import QUANTIZATIONS, STATIC_QUANTIZATIONS
 from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES, RUNTIMES
+from profiler_cli.core.source_kinds import PYTORCH, TENSORFLOW
 from profiler_cli.core.validation import choice, listed
 from profiler_cli.graph.formats import registry
 from profiler_cli.graph.ir.model import Format
@@ -19,10 +20,6 @@ if TYPE_CHECKING:
     from profiler_cli.measure.accuracy.preprocessing import Preprocessing
     from profiler_cli.measure.inputs.random import Array
 
-#: The kinds of source, by what reads them. mprof reads the first by itself.
-GRAPHS = ("onnx", "tflite")
-TENSORFLOW = ("keras", "saved_model", "graph_def")
-PYTORCH = ("pt2", "torchscript", "pickle", "function")
 #: What `--calibration` takes in place of a path.
 RANDOM = "random"
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")

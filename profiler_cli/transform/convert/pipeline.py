@@ -20,6 +20,7 @@ from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Conversion
+from profiler_cli.core.source_kinds import PYTORCH
 from profiler_cli.core.text import as_text
 from profiler_cli.graph.formats import registry
 from profiler_cli.graph.formats.registry import read_model
@@ -28,7 +29,7 @@ from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Model
 from profiler_cli.transform.convert import tools
 from profiler_cli.transform.convert.cache import ConversionCache, hash_arrays, hash_files
 from profiler_cli.transform.convert.keep_float import matching_layers
-from profiler_cli.transform.convert.options import PYTORCH, ConversionOptions
+from profiler_cli.transform.convert.options import ConversionOptions
 from profiler_cli.transform.convert.result import ConvertedModel, Verification, with_verdict
 from profiler_cli.transform.convert.route import ConversionStep, route
 from profiler_cli.transform.convert.source import SourceModel

@@ -46,10 +46,10 @@ def export_pretrained(
     source: SourceModel, variant: ConversionOptions, notify: Notify
 ) -> ExportedModel:
     """Return the export. Only the model builder quantizes, and only to int4."""
-    architectures = read_json(source.path / "config.json").get("architectures") or ()
+    architectures = read_json(source.path / "config.json").get("architectures")
     cache = ConversionCache(variant.fresh, notify)
     tasks = [_task(environments.OPTIMUM, "optimum", "")]
-    if any(str(name).endswith("ForCausalLM") for name in architectures):
+    if "ForCausalLM" in str(architectures):
         is_int4 = variant.quantize == "int4" and variant.to != "tflite" and not variant.keep_float
         tasks.insert(
             0, _task(environments.MODEL_BUILDER, "model_builder", "int4" if is_int4 else "")

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from profiler_cli.core.runtimes import require_runtime
+from profiler_cli.core.source_kinds import PYTORCH, TENSORFLOW
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format
 from profiler_cli.transform.convert import environments, tools
-from profiler_cli.transform.convert.options import PYTORCH, TENSORFLOW, ConversionOptions
+from profiler_cli.transform.convert.options import ConversionOptions
 from profiler_cli.transform.convert.tools import ConverterTask
 
 

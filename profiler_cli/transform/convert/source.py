@@ -6,10 +6,11 @@ from pathlib import Path
 
 from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.source_kinds import GRAPHS
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.transform.convert.cache import files_in, hash_files
 from profiler_cli.transform.convert.detect import PRETRAINED, weight_files
-from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions
+from profiler_cli.transform.convert.options import ConversionOptions
 from profiler_cli.transform.convert.tools import untrusted
 
 _SETTINGS = (".json", ".py", ".txt", ".model")

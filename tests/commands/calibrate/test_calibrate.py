@@ -17,7 +17,7 @@ from profiler_cli.commands.calibrate import api, as_onnx, as_tflite, regression
 from profiler_cli.commands.calibrate.generators import GENERATORS, SizeLimits, SizeSampler, draw
 from profiler_cli.commands.calibrate.sampler import CalibrationRun, CalibrationTarget
 from profiler_cli.devices.driver import ConnectionOptions, RequestedBackend
-from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.registry import find_device
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -165,7 +165,7 @@ def test_a_phone_keeps_no_network_and_its_file_names_the_cores(phone, a_second_a
 
 @pytest.mark.qemu
 def test_a_board_tells_each_kernels_own_time():
-    (board,) = find_devices(["qemu-m4"], ConnectionOptions())
+    board = find_device("qemu-m4", ConnectionOptions())
     setting = CalibrationTarget(
         "litert", "tflite", "int8", board.place("litert", RequestedBackend()), 1
     )
