@@ -32,7 +32,8 @@ def rejection(stored: StoredModel, graphs: Sequence[MicroGraph]) -> str | None:
     if any(map(_pads_wrongly, calls)):
         text += (
             " That is TensorFlow's form of a dilated convolution. "
-            '"mprof convert --quantize int8" makes another, from the Keras model.'
+            '"mprof convert --quantize int8 --calibration DATA" makes another, from the Keras '
+            "model."
         )
     return text
 

@@ -23,7 +23,7 @@ def require_deployable(loaded: LoadedModel) -> None:
         if loaded.model.format != "tflite":
             raise InputError(
                 '--device boards takes a TFLite model. Run "mprof convert --to tflite --quantize '
-                'int8" first.'
+                'int8 --calibration DATA" first.'
             )
         require_set_sizes(loaded)
 

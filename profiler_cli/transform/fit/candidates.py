@@ -160,8 +160,8 @@ class MemoryTarget:
         if self.board or self.runtime:
             raise InputError(
                 f"{'--device' if self.board else '--runtime'} counts a microcontroller's needs, so "
-                'it takes a TFLite model. Run "mprof convert --to tflite --quantize int8" first, '
-                "or use --activations."
+                'it takes a TFLite model. Run "mprof convert --to tflite --quantize int8 '
+                '--calibration DATA" first, or use --activations.'
             )
         return MemoryTarget(
             min(filter(None, (self.activation_bytes, self.ram_bytes)), default=None)
