@@ -57,14 +57,17 @@ def test_the_smallest_arena_runs_and_a_smaller_one_does_not():
 @pytest.mark.slow
 def test_the_report_for_a_firmware_author():
     text = " ".join(mprof("memory", "example:kws", "--runtime", "tflm").stdout.split())
-    for words in ("Alive at the peak", "█", "Bytes 16,000 16,000", "optimal", "of any build"):
+    assert text.startswith("TFLite Micro RAM: arena")
+    for words in ("Alive at the peak", "Bytes 16,000 16,000", "optimal", "of any build"):
         assert words in text
+    assert "█" not in text
     assert "AddAveragePool2D, AddConv2D, AddDepthwiseConv2D, AddFullyConnected" in text
     (result,) = results("memory", "example:kws", "--runtime", "tflm", "-o", "saved.json")
     # The pool's 64 channels in 32 bits, and a block of 124 channels for 4 x 3 x 3 taps.
     micro = result["memory"]["tflm"]
     assert (micro["dsp_scratch_bytes"], micro["helium_scratch_bytes"]) == (256, 4 * 124 * 9)
-    assert "```text" in mprof("report", "saved.json", "--format", "md").stdout
+    assert "█" in mprof("report", "saved.json", "--all").stdout
+    assert "```text" in mprof("report", "saved.json", "--format", "md", "--all").stdout
 
 
 @pytest.mark.public_models
